@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+WORKERS ?= 2
+# The tests of a class or a file stay with one worker, since they share models and clusters.
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadscope --no-loadscope-reorder
 
 .PHONY: setup demo lint test test-quick test-gpu test-vllm constraints
 
@@ -22,10 +25,10 @@ lint: setup
 
 test: lint
 	scripts/install-browser.sh
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-quick: setup
-	$(BIN)/pytest -m 'not slow and not vllm'
+	$(PYTEST) -m 'not slow and not vllm'
 
 test-gpu:
 	PYTHON='$(PYTHON)' scripts/test-gpu.sh

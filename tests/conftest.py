@@ -20,6 +20,8 @@ def pytest_configure(config):
     """Tolerances are float32's, so the tests hide any GPU, and its kernel runs in Triton's interpreter."""
     if config.getoption("markexpr") != "vllm":
         os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
+    # Test workers share the cores, so an idle thread of torch's must not spin on one.
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
     # Under PYTHONDONTWRITEBYTECODE, each of Ray's many workers would compile the package again.
     compileall.compile_dir(config.rootpath / "rmshift", quiet=1)
 

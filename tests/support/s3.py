@@ -10,6 +10,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock
+
 _PREFIX = Path(__file__).parents[2] / ".tools" / "minio"
 
 
@@ -22,13 +24,14 @@ def free_port():
 def find_minio():
     """The path of MinIO, installed from conda-forge if need be, or None."""
     program = _PREFIX / "bin" / "minio"
-    if found := shutil.which("minio") or shutil.which(program):
-        return found
-    if installer := shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda"):
-        channel = ["--override-channels", "-c", "conda-forge"]
-        subprocess.run(
-            [installer, "create", "-q", "-y", "-p", _PREFIX, *channel, "minio-server"], check=False
-        )
+    with FileLock(_PREFIX.with_suffix(".lock")):  # another test worker may be installing it
+        if found := shutil.which("minio") or shutil.which(program):
+            return found
+        if installer := shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda"):
+            channel = ["--override-channels", "-c", "conda-forge"]
+            subprocess.run(
+                [installer, "create", "-q", "-y", "-p", _PREFIX, *channel, "minio-server"], check=False
+            )
     return shutil.which(program)
 
 
