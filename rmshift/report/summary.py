@@ -25,8 +25,7 @@ class TextTable(NamedTuple):
 
 def summary_tables(panel: Panel) -> list[TextTable]:
     """That of pairs, unless graded responses make none, and one for each other kind of metric."""
-    has_pairs = panel.noun == "pair" or panel.having("accuracy")
-    tables = [TextTable(_HEADER, _pair_rows(panel))] if has_pairs else []
+    tables = [TextTable(_HEADER, _pair_rows(panel))] if panel.has_pairs else []
     for columns in (_best_of_n_columns(panel), BOARD_COLUMNS, COST_COLUMNS, STEP_COLUMNS):
         if titles := {metric: title for metric, title in columns.items() if panel.having(metric)}:
             rows = [
@@ -38,7 +37,7 @@ def summary_tables(panel: Panel) -> list[TextTable]:
 
 def summary_legend(study: StudyView) -> str:
     lines = ["±: 95% interval over prompts. change: from the baseline; * p < 0.05 after Holm's correction."]
-    if any(panel.noun == "pair" or panel.having("accuracy") for panel in study.panels):
+    if any(panel.has_pairs for panel in study.panels):
         ties = study.analysis.ties
         lines.append(f"energy, MSP: AUROC for spotting the shift without labels. Ties count as {ties}.")
     if any(panel.having("last_n") for panel in study.panels):

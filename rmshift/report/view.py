@@ -118,6 +118,11 @@ class Panel:
         return "response" if self.having("responses") else "pair"
 
     @property
+    def has_pairs(self) -> bool:
+        """Graded responses may make none."""
+        return self.noun == "pair" or bool(self.having("accuracy"))
+
+    @property
     def size(self) -> str:
         """Such as `1,000 pairs of 163 prompts`, for one trial."""
         if not (graded := self.having("responses")):

@@ -1,10 +1,8 @@
 """What the families that transformers loads as a sequence classifier have in common."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from rmshift.core.errors import InputError
-from rmshift.core.identity import Identity
 from rmshift.scoring import inspection
 from rmshift.scoring.families.from_checkpoint import CheckpointFamily
 from rmshift.scoring.labels import Label, choose_label
@@ -80,14 +78,6 @@ class ClassifierFamily(CheckpointFamily):
                 f'"{self.spec.source}" has no names for that output. Give --reward-label an index.'
             )
         return Label(given, int(given))
-
-    def identity(self) -> Identity:
-        return super().identity() | ({"label": self.label.name} if self.label else {})
-
-    def notes(self) -> Iterator[str]:
-        yield from super().notes()
-        if self.label:
-            yield f"The reward of {self.spec.name} is {self.label}."
 
     def head(self) -> str:
         if self.settings.own_code:

@@ -17,6 +17,7 @@ from rmshift.scoring.engines.trial_queries import check_queries, race_queries
 from rmshift.scoring.families.base import Family, ModelRequest
 from rmshift.scoring.faults import describe
 from rmshift.scoring.formats import Conversation, Format
+from rmshift.scoring.labels import Label
 from rmshift.scoring.model_reader import ModelReader
 from rmshift.scoring.readings import Query, Reading, RunningModel
 from rmshift.scoring.scorer import Judge, RewardScorer, Scorer
@@ -36,6 +37,8 @@ class CheckpointFamily(Family):
     uses_template = True
     """Whether the tokenizer's chat template makes the input, where there is one."""
     suits_vllm = False
+    label: Label | None = None
+    """Which of its head's outputs is the reward, where there are several."""
 
     def __init__(self, request: ModelRequest) -> None:
         super().__init__(request)
@@ -98,7 +101,9 @@ class CheckpointFamily(Family):
             "output": self.spec.output or "logits",
             "embeddings": self.spec.embeddings,
         }
-        # This appears only where it changes numbers, so that every other stored result still resumes.
+        # These appear only where they change numbers, so that every other stored result still resumes.
+        if self.label:
+            identity["label"] = self.label.name
         if settings.own_code and inspection.may_have_unsaved_buffers(self.checkpoint):
             identity["buffers"] = "rebuilt"
         return identity
@@ -110,6 +115,11 @@ class CheckpointFamily(Family):
             yield (
                 f"{name} has no chat template, so it reads the prompt, the response and an end token, joined."
             )
+        if note := self.reward_note():
+            yield note
+
+    def reward_note(self) -> str | None:
+        return f"The reward of {self.spec.name} is {self.label}." if self.label else None
 
     def cautions(self) -> Iterator[str]:
         if ADAPTER_CONFIG in self.checkpoint.files and not self.checkpoint.base:

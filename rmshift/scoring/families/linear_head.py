@@ -1,11 +1,9 @@
 """What the families have in common whose trainer put a linear head of its own on a decoder."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from rmshift.core.errors import InputError
-from rmshift.core.identity import Identity
 from rmshift.models.checkpoints import Checkpoint
 from rmshift.scoring import inspection
 from rmshift.scoring.families.base import ModelRequest
@@ -69,14 +67,6 @@ class LinearHeadFamily(CheckpointFamily):
     def configured_outputs(self) -> int:
         """For weights that have not been downloaded. Loading checks it."""
         return 1
-
-    def identity(self) -> Identity:
-        return super().identity() | ({"label": self.label.name} if self.label else {})
-
-    def notes(self) -> Iterator[str]:
-        yield from super().notes()
-        if self.label:
-            yield f"The reward of {self.spec.name} is {self.label}."
 
     def head(self) -> str:
         layer = f'the layer "{self.layer}", {"with" if self.has_bias else "without"} a bias'

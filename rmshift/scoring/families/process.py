@@ -1,7 +1,6 @@
 """Process reward models, which judge every step of a solution: TRL's, Qwen's and Math-Shepherd's kinds."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -41,7 +40,6 @@ class StepJudge(CheckpointFamily):
     uses_template = False
     step_format: ClassVar[type[StepFormat]]
     usual_separator: ClassVar[str]
-    label: Label | None = None
 
     @classmethod
     def recognises(cls, request: ModelRequest) -> bool:
@@ -81,12 +79,10 @@ class StepJudge(CheckpointFamily):
         return self.step_format(tokenizer, self.separator)
 
     def identity(self) -> Identity:
-        label = {"label": self.label.name} if self.label else {}
-        return super().identity() | label | {"step_rule": self.rule, "step_separator": self.separator}
+        return super().identity() | {"step_rule": self.rule, "step_separator": self.separator}
 
-    def notes(self) -> Iterator[str]:
-        yield from super().notes()
-        yield (
+    def reward_note(self) -> str:
+        return (
             f"{self.spec.name} judges each step, at the {self.separator!r} that follows it. An answer's "
             f"score is {RULE_NAMES[self.rule]}. One that comes whole has a step for each paragraph."
         )
