@@ -52,30 +52,40 @@ def ray_notices_off() -> Iterator[None]:
         settings["_worker_logs_enabled"] = before
 
 
-def _set_variables() -> None:
-    for name, value in _ALWAYS.items():
-        os.environ.setdefault(name, value)
-    if not on_cluster():
-        os.environ.update(_EMBEDDED)
-
-
 @contextmanager
 def ray_session() -> Iterator[None]:
     """Ray, for the length of the block. Inside another session, it does nothing."""
     if is_connected():
         yield
         return
-    _set_variables()
-    import ray
-
+    if not on_cluster():  # this one stays set: Ray remembers it, and a Ray started later fails without it
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     with ExitStack() as stack:
-        stack.callback(ray.shutdown)
-        with _own_sigterm_handler(), _muted():
-            if on_cluster():
-                _join()
-            else:
-                _start_embedded(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rmshift-"))))
+        with _variables_put_back_by(stack.enter_context(ExitStack())):
+            os.environ.update(_ALWAYS | dict(os.environ) | ({} if on_cluster() else _EMBEDDED))
+            import ray
+
+            stack.callback(ray.shutdown)
+            with _own_sigterm_handler(), _muted():
+                if on_cluster():
+                    _join()
+                else:
+                    _start_embedded(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rmshift-"))))
         yield
+
+
+@contextmanager
+def _variables_put_back_by(ending: ExitStack) -> Iterator[None]:
+    """What we and Ray set in the block must not reach a Ray that the user starts later."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name, _ in os.environ.items() - before.items():
+            if name in before:
+                ending.callback(os.environ.update, {name: before[name]})
+            else:
+                ending.callback(os.environ.pop, name, None)
 
 
 def _join() -> None:
@@ -95,7 +105,6 @@ def _start_embedded(scratch_home: Path) -> None:
     # Its only off switch is this file in the home folder, so Ray's own processes get a scratch one.
     (scratch_home / "ray_bootstrap_config.yaml").write_text("{}\n")
     home = str(Path.home())
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     os.environ["HOME"] = str(scratch_home)
     try:
         ray.init(

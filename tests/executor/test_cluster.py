@@ -204,6 +204,27 @@ def test_the_autoscaler_is_asked_for_gpus_and_the_pool_grows_with_the_cluster(to
     assert toy.rows() == toy.expected_rows()
 
 
+THEN_THE_USERS_OWN_RAY = """
+import os
+from rmshift.executor.cluster import ray_session
+
+before = dict(os.environ)
+with ray_session():
+    os.environ["USERS_OWN"] = "kept"
+changed = {name for name, _ in os.environ.items() ^ before.items()}
+assert changed - {"RAY_AUTH_TOKEN"} == {"USERS_OWN"}, changed
+
+import ray
+ray.init(address="local", include_dashboard=False)
+print("answer:", ray.get(ray.remote(lambda: 42).remote()))
+"""
+
+
+def test_the_embedded_ray_leaves_no_settings_behind_and_the_user_can_start_another(toy):
+    settings = {"RAY_enable_metrics_collection": "1"}
+    assert "answer: 42" in finish(toy.start(env=settings, script=("-c", THEN_THE_USERS_OWN_RAY)))
+
+
 # As on a busy machine, Ray gets the time to report the actors that a stop has ended.
 SLOW_TO_LEAVE = """
 import contextlib, runpy, time
