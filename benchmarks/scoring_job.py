@@ -1,7 +1,7 @@
 """Times a whole study on Ray, against the scorer called on one condition at a time, on the same cores.
 
     python benchmarks/scoring_job.py tldr_valid1.jsonl --against OTHER_CHECKOUT
-    python benchmarks/scoring_job.py tldr_valid1.jsonl --prompts 50 --pilot --no-scorer
+    python benchmarks/scoring_job.py tldr_valid1.jsonl --pilot --no-scorer
 
 A job's time is everything from starting Python to its exit, with no report. The scorer's is only its calls:
 loading the model, reading and shifting are left out. Every margin has to agree with the job's.
@@ -110,7 +110,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("dataset")
     parser.add_argument("--model", help="default: SmolLM2-135M with a seeded head")
-    parser.add_argument("--prompts", type=int, default=16, help="the first so many, with all their pairs")
+    parser.add_argument("--prompts", type=int, default=48, help="the first so many, with all their pairs")
     parser.add_argument("--shift", default="word_perturb:p=0.1,0.3,0.5,0.7")
     parser.add_argument("--against", type=Path, help="another checkout of rmshift, to run the same job")
     parser.add_argument("--pilot", action="store_true", help="run a pilot before each job")
@@ -136,6 +136,7 @@ def main():
             foretold += [pilot(study)] if args.pilot else []
             for name, contender in contenders.items():
                 runs[name].append(contender(study))
+                print(f"{name}: {runs[name][-1][0]:.1f} s", flush=True)
     if not report(runs, foretold) <= 1e-4:
         sys.exit("The margins differ by more than 1e-4.")
 

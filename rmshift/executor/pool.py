@@ -24,6 +24,8 @@ RETRIES = 3
 # Ray spends a try on every call to a lost node until it has noticed the loss, which can take a minute.
 _CALLS_TO_AN_ACTOR = 40
 _SLOWEST_GPU_UNIT = 1800  # seconds, with the model's download
+# Left alone, glibc hands each layer's activations back to the system, and faults them in again for the next.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 
 
 def run_pipeline(
@@ -115,6 +117,7 @@ def _pipeline(
             ),
             num_cpus=shape.actor_cpus,
             num_gpus=shape.actor_gpus,
+            runtime_env={"env_vars": _KEEP_FREED_MEMORY},
             max_restarts=RETRIES,
             max_task_retries=_CALLS_TO_AN_ACTOR,
             **one_unit,

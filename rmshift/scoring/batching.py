@@ -134,13 +134,16 @@ def packed(inputs: Sequence[Tokens], budget: int, taper: bool = False) -> Iterat
 
 
 def by_prefix(inputs: Sequence[Tokens], budget: int) -> Iterator[list[Tokens]]:
-    """Inputs in sorted order, where a token that several share counts once."""
+    """Inputs in sorted order, where a token that several share counts once.
+
+    The largest batch comes first, so that batches which run side by side end together.
+    """
     ordered = sorted(inputs, key=lambda tokens: tokens.ids)
     shared = [*shared_with_previous(ordered), 0]
     totals = list(
         accumulate((len(tokens.ids) - count for tokens, count in zip(ordered, shared, strict=False)))
     )
-    start = 0
+    start, batches = 0, []
     while start < len(ordered):
         first = len(ordered[start].ids)
         if first > budget:  # it has to run in any case, and its prompt's other responses add little
@@ -152,8 +155,9 @@ def by_prefix(inputs: Sequence[Tokens], budget: int) -> Iterator[list[Tokens]]:
             sizes[end] = size
         # What the next batch shares with this one runs twice, so the best cut falls between two prompts.
         end = min(sizes, key=lambda end: (shared[end] + _BATCH_OVERHEAD) / max(1, sizes[end]))
-        yield ordered[start:end]
+        batches.append((len(ordered[start].ids) + totals[end - 1] - totals[start], ordered[start:end]))
         start = end
+    return (batch for _, batch in sorted(batches, key=lambda sized: sized[0], reverse=True))
 
 
 def shared_with_previous(inputs: Sequence[Tokens]) -> list[int]:

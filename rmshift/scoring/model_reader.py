@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
-from rmshift.scoring.batching import Batcher, ModelOutput
+from rmshift.scoring.batching import Batcher, ModelOutput, in_turn
 from rmshift.scoring.faults import Failure, isolate
 from rmshift.scoring.readings import Query, Reading
 from rmshift.scoring.truncation import ModelInput, Truncator
@@ -26,7 +26,9 @@ class ModelReader:
 
     def __call__(self, queries: Sequence[Query]) -> list[Reading]:
         readings: dict[Query, Reading] = {}
-        for chunk, inputs in self._tokenized(list(_chunks(queries, self.truncate.max_length))):
+        # Batches that run side by side wait for each other as a chunk ends, and tokenizing takes their cores.
+        first = _FIRST_CHUNK if self.batcher.engine.spread is in_turn else _LARGEST_CHUNK
+        for chunk, inputs in self._tokenized(list(_chunks(queries, first, self.truncate.max_length))):
             outputs = self.batcher(
                 [model_input.tokens for model_input in inputs if isinstance(model_input, ModelInput)]
             )
@@ -58,10 +60,10 @@ class ModelReader:
         return replace(reading, value=output.value, embedding=embedding)
 
 
-def _chunks(queries: Sequence[Query], max_length: int) -> Iterator[list[Query]]:
+def _chunks(queries: Sequence[Query], size: int, max_length: int) -> Iterator[list[Query]]:
     """Growing chunks that keep each prompt's queries together, unless their text is too much."""
     chunk: list[Query] = []
-    size, held = _FIRST_CHUNK, 0
+    held = 0
     for (context, prompt), same_prompt in groupby(sorted(queries), key=lambda query: query[:2]):
         request = _bytes([prompt, *(turn.content for turn in context)])
         for query in same_prompt:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rmshift import RunError
-from rmshift.scoring.batching import Batcher, Engine, ModelOutput, by_prefix, packed, padded
+from rmshift.scoring.batching import Batcher, Engine, ModelOutput, by_prefix, in_turn, packed, padded
 from rmshift.scoring.faults import Failure
 from rmshift.scoring.model_reader import ModelReader
 from rmshift.scoring.readings import Query, Tokens
@@ -39,6 +39,14 @@ def test_a_plan_holds_each_input_once_within_the_budget(plan, rows, budget):
 def test_batches_end_between_prompts_even_if_one_prompt_exceeds_the_budget(budget):
     inputs = [Tokens((prompt,) * 100 + (response,) * 10) for prompt in range(3) for response in range(4)]
     assert list(by_prefix(inputs, budget)) == [inputs[:4], inputs[4:8], inputs[8:]]
+
+
+def test_the_batch_with_the_most_tokens_to_run_comes_first():
+    short, long, busy = (
+        [Tokens((prompt,) * length + (response,) * 10) for response in range(responses)]
+        for prompt, length, responses in [(0, 100, 2), (1, 150, 1), (2, 100, 9)]
+    )
+    assert list(by_prefix(short + long + busy, 200)) == [busy, long, short]
 
 
 def test_tapered_batches_shrink_towards_the_end():
@@ -81,6 +89,26 @@ def test_a_fault_of_the_machine_is_not_blamed_on_the_inputs(error):
         Batcher(Engine("broken", packed, run), 200)(INPUTS)
 
 
+def as_numbers(queries):
+    return [ModelInput(Tokens((int(query.prompt),)), Rendered(""), query, False, False) for query in queries]
+
+
+as_numbers.max_length = 10
+
+
+def test_batches_that_run_side_by_side_are_not_held_up_by_a_small_first_chunk():
+    rounds = []
+
+    def spread(run, batches):
+        rounds.append(len(batches))
+        in_turn(run, batches)
+
+    reader = ModelReader(as_numbers, Batcher(Engine("wide", packed, first_ids, spread), 10))
+    readings = reader([Query((), f"{number:03}", ("",)) for number in range(100)])
+    assert [reading.value for reading in readings] == list(range(100))
+    assert rounds == [10]
+
+
 def test_the_next_chunk_is_tokenized_while_the_model_runs():
     running, tokenized = threading.Event(), threading.Event()
 
@@ -88,9 +116,7 @@ def test_the_next_chunk_is_tokenized_while_the_model_runs():
         if queries[0].prompt != "000":
             assert running.wait(10)
             tokenized.set()
-        return [
-            ModelInput(Tokens((int(query.prompt),)), Rendered(""), query, False, False) for query in queries
-        ]
+        return as_numbers(queries)
 
     def run(batch):
         running.set()
