@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from benchmarks.scoring_subjects import chat, seeded_model, summary_pairs, texts_of, word_tokenizer
-from rmshift.scoring.batching import TOKEN_BUDGET, Engine
+from rmshift.scoring.batching import USUAL_BATCH, Engine
 from rmshift.scoring.engines import fused_attention
 from rmshift.scoring.engines.classifiers import classifier_engines
 from rmshift.scoring.engines.heads import vocabulary_head
@@ -106,7 +106,7 @@ def counted(name: str, length: int | None) -> Iterator[tuple[str, Counts]]:
         builders = _engines(name)[:2]
     for build in builders:
         engine = build()
-        batches = list(engine.plan(_inputs(name, length), TOKEN_BUDGET["cuda"]))
+        batches = list(engine.plan(_inputs(name, length), USUAL_BATCH["cuda"]))
         for _ in range(2):  # the first run also lays out the position tables, which later ones keep
             with _Counting() as counting, patch.object(fused_attention, "launch", counting.launch):
                 engine.run(batches[(len(batches) - 1) // 2])
@@ -115,7 +115,7 @@ def counted(name: str, length: int | None) -> Iterator[tuple[str, Counts]]:
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter).parse_args()
-    print(f"One batch of up to {TOKEN_BUDGET['cuda']:,} tokens")
+    print(f"One batch of up to {USUAL_BATCH['cuda']:,} tokens")
     for name, length in CASES:
         for engine, counts in counted(name, length):
             work = f"{name}, {f'{length:,} tokens each' if length else 'summaries'}"

@@ -16,7 +16,9 @@ log = logging.getLogger(__name__)
 Plan = Callable[[Sequence[Tokens], int], Iterator[list[Tokens]]]
 """Splits inputs into batches for a token budget. An input that exceeds it gets a batch to itself."""
 
-TOKEN_BUDGET = {"cpu": 1536, "cuda": 32768}
+USUAL_BATCH = {"cpu": 1536, "cuda": 32768}
+"""In tokens."""
+_MOST_FOR_ONE_PROMPT = 4096
 
 _MOST_PADDING = 0.1
 _BATCH_OVERHEAD = 64
@@ -34,6 +36,11 @@ Run = Callable[[Sequence[Tokens]], list[ModelOutput]]
 
 Spread = Callable[[Callable[[list[Tokens]], None], Sequence[list[Tokens]]], None]
 """Calls a function on every batch, and returns or raises only when no call is running."""
+
+
+def default_budget(device: str, shares_prompts: bool) -> int:
+    """A decoder gets room for all of a prompt's responses, so that it reads the prompt once."""
+    return max(USUAL_BATCH[device], _MOST_FOR_ONE_PROMPT if shares_prompts else 0)
 
 
 def in_turn(run: Callable[[list[Tokens]], None], batches: Sequence[list[Tokens]]) -> None:
@@ -133,11 +140,13 @@ def packed(inputs: Sequence[Tokens], budget: int, taper: bool = False) -> Iterat
         yield batch
 
 
-def by_prefix(inputs: Sequence[Tokens], budget: int) -> Iterator[list[Tokens]]:
+def by_prefix(inputs: Sequence[Tokens], budget: int, usual: int | None = None) -> Iterator[list[Tokens]]:
     """Inputs in sorted order, where a token that several share counts once.
 
-    The largest batch comes first, so that batches which run side by side end together.
+    Batches stay near the `usual` size, and use the rest of the budget to keep a prompt's responses together.
+    The largest comes first, so that batches which run side by side end together.
     """
+    aim = min(budget, usual or budget)
     ordered = sorted(inputs, key=lambda tokens: tokens.ids)
     shared = [*shared_with_previous(ordered), 0]
     totals = list(
@@ -154,7 +163,7 @@ def by_prefix(inputs: Sequence[Tokens], budget: int) -> Iterator[list[Tokens]]:
                 break
             sizes[end] = size
         # What the next batch shares with this one runs twice, so the best cut falls between two prompts.
-        end = min(sizes, key=lambda end: (shared[end] + _BATCH_OVERHEAD) / max(1, sizes[end]))
+        end = min(sizes, key=lambda end: (shared[end] + _BATCH_OVERHEAD) * _times_apart(sizes[end], aim))
         batches.append((len(ordered[start].ids) + totals[end - 1] - totals[start], ordered[start:end]))
         start = end
     return (batch for _, batch in sorted(batches, key=lambda sized: sized[0], reverse=True))
@@ -168,6 +177,10 @@ def shared_length(a: Sequence[int], b: Sequence[int]) -> int:
     """The length of the common prefix."""
     a, b = tuple(a), tuple(b)
     return bisect_left(range(min(len(a), len(b))), True, key=lambda last: a[: last + 1] != b[: last + 1])
+
+
+def _times_apart(size: int, aim: int) -> float:
+    return max(size, aim) / max(1, min(size, aim))
 
 
 def _longest_first(inputs: Sequence[Tokens]) -> list[Tokens]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from rmshift.core.errors import InputError
 from rmshift.core.prompt_set import PromptSet
 from rmshift.models.checkpoints import Checkpoint
-from rmshift.scoring.batching import TOKEN_BUDGET
+from rmshift.scoring.batching import default_budget
 from rmshift.scoring.families.from_checkpoint import CheckpointFamily
 from rmshift.scoring.faults import Failure, isolate
 from rmshift.scoring.inspection import is_decoder
@@ -116,7 +116,7 @@ def memory_of(model: ResolvedModel, longest: int) -> Memory | None:
         return None
     config = config.get("text_config") or config
     width = next((config[key] for key in ("hidden_size", "d_model", "n_embd", "dim") if key in config), 0)
-    tokens = max(model.spec.token_budget or TOKEN_BUDGET[model.device], longest)
+    tokens = max(model.spec.token_budget or default_budget(model.device, family.shares_prompts), longest)
     return Memory(sum(weights), _BYTES_A_WEIGHT[dtype] * tokens * _STATES_A_TOKEN * width)
 
 

@@ -41,6 +41,16 @@ def test_batches_end_between_prompts_even_if_one_prompt_exceeds_the_budget(budge
     assert list(by_prefix(inputs, budget)) == [inputs[:4], inputs[4:8], inputs[8:]]
 
 
+def test_batches_pass_the_usual_size_only_to_keep_a_prompt_whole():
+    *few, many = (
+        [Tokens((prompt,) * 100 + (response,) * 10) for response in range(responses)]
+        for prompt, responses in enumerate([5, 5, 5, 5, 45])
+    )
+    inputs = [tokens for group in [*few, many] for tokens in group]
+    assert list(by_prefix(inputs, 800, usual=300)) == [many, few[0] + few[1], few[2] + few[3]]
+    assert many not in by_prefix(inputs, 500, usual=300)
+
+
 def test_the_batch_with_the_most_tokens_to_run_comes_first():
     short, long, busy = (
         [Tokens((prompt,) * length + (response,) * 10) for response in range(responses)]

@@ -79,6 +79,16 @@ def test_a_score_does_not_depend_on_its_batch(llama, either_grouping, budget):
     assert_close(load_scorer(llama, token_budget=budget).score(PROMPTS, RESPONSES), chat_loop(llama))
 
 
+def test_a_prompt_with_many_responses_is_read_once_on_a_cpu(llama, monkeypatch):
+    scorer, batches, run = load_scorer(llama), [], prefix_tree.PrefixTree.__call__
+    monkeypatch.setattr(
+        prefix_tree.PrefixTree, "__call__", lambda tree, batch: batches.append(batch) or run(tree, batch)
+    )
+    scorer.score(["Say more. " * 20] * 40, [f"{number:02} " * 20 for number in range(40)])
+    [batch] = batches
+    assert len({each.ids[:end] for each in batch for end in range(len(each.ids))}) > 1536
+
+
 def test_the_tree_shares_the_models_weights_and_leaves_it_sound(llama, either_library):
     model, ids = copy.deepcopy(models.plain(llama)[0]), (BOS, 70, 71, 72)
     with torch.inference_mode():

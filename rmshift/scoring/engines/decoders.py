@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rmshift.scoring.batching import Engine, ModelOutput, by_prefix, padded
+from rmshift.scoring.batching import USUAL_BATCH, Engine, ModelOutput, by_prefix, padded
 from rmshift.scoring.engines import fused_attention
 from rmshift.scoring.engines.cpu_threads import spread_on
 from rmshift.scoring.engines.heads import Head
@@ -37,7 +37,8 @@ def fast_engines(model: Any, readout: Readout, max_length: int) -> list[Callable
     engines = [lambda: Engine("padded batches", padded, joined(partial(_padded_trunk, model)))]
     if can_share_prefixes(model.config, max_length):
         spread = spread_on(model.device)
-        engines.insert(0, lambda: Engine("shared prefixes", by_prefix, joined(PrefixTree(model)), spread))
+        plan = partial(by_prefix, usual=USUAL_BATCH["cpu"]) if model.device.type == "cpu" else by_prefix
+        engines.insert(0, lambda: Engine("shared prefixes", plan, joined(PrefixTree(model)), spread))
         if fused_attention.can_fuse(model.device):
             name = "shared prefixes with fused attention"
             engines.insert(

@@ -12,7 +12,7 @@ from rmshift.models.file_names import ADAPTER_CONFIG
 from rmshift.models.in_memory import CheckpointInMemory
 from rmshift.scoring import inspection
 from rmshift.scoring.backends import uses_vllm
-from rmshift.scoring.batching import TOKEN_BUDGET, Batcher, Engine, Run
+from rmshift.scoring.batching import Batcher, Engine, Run, default_budget
 from rmshift.scoring.engines.trial_queries import check_queries, race_queries
 from rmshift.scoring.families.base import Family, ModelRequest
 from rmshift.scoring.faults import describe
@@ -168,7 +168,9 @@ class CheckpointFamily(Family):
         )
 
     def running(self, engine: Engine, truncate: Truncator, hardware: Hardware) -> RunningModel:
-        batcher = Batcher(engine, self.spec.token_budget or TOKEN_BUDGET[hardware.device])
+        batcher = Batcher(
+            engine, self.spec.token_budget or default_budget(hardware.device, self.shares_prompts)
+        )
         return RunningModel(ModelReader(truncate, batcher, self.spec.embeddings), engine.name)
 
     def _start(self, hardware: Hardware) -> RunningModel:
